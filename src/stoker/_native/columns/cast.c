@@ -5,7 +5,7 @@
 
 #include "../prefetch.h"
 
-enum { AHEAD = 8, LINE = 64, MOST_LINES = 4 };
+enum { AHEAD = 8, MOST_LINES = 4 };
 
 const int cast_item_size[CAST_SOURCES] = {1, 1, 2, 4, 8, 1, 2, 4, 8, 4, 8, 2};
 
@@ -98,9 +98,7 @@ static inline void fill_with(char *out, int64_t count, const char *fill, int siz
 /* Shuffled rows miss the cache, so a row is requested some rows before it is converted. */
 PREFETCHES request(CastRows rows, int64_t i) {
     if (i >= rows.count) return;
-    int64_t size = rows.counts[i] * cast_item_size[rows.types[i]];
-    for (int64_t at = 0; at < size && at < MOST_LINES * LINE; at += LINE)
-        __builtin_prefetch((const char *)rows.addresses[i] + at);
+    prefetch_row(rows.addresses[i], rows.counts[i] * cast_item_size[rows.types[i]], MOST_LINES);
 }
 
 int cast_place(char *out, int64_t room, const int64_t *places, CastRows rows, CastType target,

@@ -11,15 +11,10 @@
  * are short, and so need more of a lead. */
 #define AHEAD 12
 #define KEYS_AHEAD 48
-#define LINE 64
 #define MOST_LINES 16
 
 PREFETCHES request(const int64_t *addresses, const int64_t *sizes, int64_t i, int64_t count) {
-    if (i >= count) return;
-    const char *start = (const char *)addresses[i];
-    int64_t size = sizes[i] < MOST_LINES * LINE ? sizes[i] : MOST_LINES * LINE;
-    for (int64_t at = 0; at < size; at += LINE) __builtin_prefetch(start + at);
-    if (size > 0) __builtin_prefetch(start + size - 1);
+    if (i < count) prefetch_row(addresses[i], sizes[i], MOST_LINES);
 }
 
 /* Scalars are the common tiny case, and a call to memcpy would cost more than their copy. */
@@ -83,11 +78,11 @@ void spans_pad(char *out, const int64_t *addresses, const int64_t *sizes, int64_
 void spans_stream(char *out, const char *from, int64_t size) {
     int64_t at = 0;
 #ifdef __SSE2__
-    if (size >= 2 * LINE) {
-        at = -(uintptr_t)out % LINE;
+    if (size >= 2 * CACHE_LINE) {
+        at = -(uintptr_t)out % CACHE_LINE;
         memcpy(out, from, at);
-        for (; at + LINE <= size; at += LINE)
-            for (int64_t part = at; part < at + LINE; part += sizeof(__m128i))
+        for (; at + CACHE_LINE <= size; at += CACHE_LINE)
+            for (int64_t part = at; part < at + CACHE_LINE; part += sizeof(__m128i))
                 _mm_stream_si128((__m128i *)(out + part),
                                  _mm_loadu_si128((const __m128i *)(from + part)));
         _mm_sfence();
