@@ -91,8 +91,10 @@ class KeptBlocks:
 
     def advise(self, rows: Ints, names: Sequence[str]) -> None:
         """Start to read these rows' blocks in other threads."""
+        if not self._is_in_use:
+            return
         readers = [self._readers[name] for name in dict.fromkeys(names) if name in self._readers]
-        if self._is_in_use and readers:
+        if readers:
             blocks, _ = distinct_blocks(intervals_of(self._bounds, rows))
             _led_by_largest(readers)[0].decode_ahead(blocks)
 
@@ -127,7 +129,10 @@ class _FieldReader(BlockReader[HeldRows]):
         probed = np.arange(start, min(stop, start + _PROBED_ROWS))
         self._bytes, self._rows = read(probed, [field])[field].nbytes, len(probed)
         self.followers: Sequence[_FieldReader] = ()
-        """Their fields are read with this one's, since each call to a source has its price."""
+        """Their fields are read with this one's, since each call to a source has its price.
+
+        The latest read chooses them, without a lock. A field that is left out reads its own block.
+        """
 
     @property
     def row_bytes(self) -> float:

@@ -39,8 +39,9 @@ def keep_freed_memory() -> None:
         libc.mallopt(_M_TRIM_THRESHOLD, 128 << 20)
 
 
+@functools.cache  # once is enough for a process and its forks
 def keep_some_freed_memory() -> None:
-    """Do a part of that in the user's own process, where no setting may be changed.
+    """Make glibc keep small batches' memory in the user's process, without changing a setting.
 
     After a large block is freed, glibc keeps up to twice its size, unless it was told otherwise.
     Most programs get there by chance. The block is never touched, so it takes no memory.
