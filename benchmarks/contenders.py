@@ -19,6 +19,7 @@ from benchmarks.environments import ROOT
 
 Figures = dict[str, float]
 
+WARM_UP = 1.0
 _RESUMING_S = 0.3  # for a stopped process to fill the processor's caches again
 _LONGEST_TURN_S = 1200
 _ENDING_S = 20
@@ -44,7 +45,7 @@ class Run:
         inside: str | None = None,
         env: Mapping[str, str] | None = None,
         before: Callable[[], object] | None = None,
-        warm_up: float = 1.0,
+        warm_up: float = WARM_UP,
         seconds: float | None = None,
         repeat: int | None = None,
         memory: bool = False,

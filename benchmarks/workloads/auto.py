@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import data
-from benchmarks.contenders import Run
+from benchmarks.contenders import WARM_UP, Run
 from benchmarks.harness import Bench
 from benchmarks.measure import CORES, endless
 from benchmarks.page_cache import warm
@@ -61,7 +61,7 @@ def _compare(
     counts: set[int],
     function: Callable[..., Any],
     *arguments: Any,
-    warm_up: float = 1.0,
+    warm_up: float = WARM_UP,
 ) -> None:
     fixed = {
         f"{count} worker{'s' * (count != 1)}": {"num_workers": count} for count in sorted(counts)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from benchmarks import data
-from benchmarks.contenders import Peer, Run
+from benchmarks.contenders import WARM_UP, Peer, Run
 from benchmarks.harness import Bench
 from benchmarks.measure import CORES, endless
 from benchmarks.page_cache import warm
@@ -45,13 +45,13 @@ def short_epochs(ours: bool) -> Iterator[int]:
 
 def run(bench: Bench) -> None:
     warm(folder := bench.data("photos", data.photos))
-    for title, call, target in (
-        ("bulk", [of_bulk], 3),
-        ("photos", [of_photos, folder], 1),
-        ("forkserver epochs", [short_epochs], 1),
+    for title, call, warm_up, target in (
+        ("bulk", [of_bulk], bulk.WARM_UP, 3),
+        ("photos", [of_photos, folder], WARM_UP, 1),
+        ("forkserver epochs", [short_epochs], WARM_UP, 1),
     ):
         found = bench.compare(
-            Stoker=Run(*call, True, stays=True, warm_up=bulk.WARM_UP),
-            DataLoader=Peer(*call, False, warm_up=bulk.WARM_UP),
+            Stoker=Run(*call, True, stays=True, warm_up=warm_up),
+            DataLoader=Peer(*call, False, warm_up=warm_up),
         )
         bench.report_rates(f"drop-in, {title}", found, "Stoker", "DataLoader", at_least=target)
