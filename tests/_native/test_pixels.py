@@ -103,6 +103,23 @@ def test_nearest_takes_the_pixel_under_each_centre():
         assert np.array_equal(resized.value(0), array[rows][:, columns])
 
 
+def test_masks_of_bytes_are_picked_alike_at_any_scale_on_any_processor(portable):
+    rng = np.random.default_rng(0)
+    for seed in range(600):
+        array = noise(rng.integers(1, 12), rng.integers(1, 90), seed=seed)
+        corner = rng.integers(array.shape) * rng.integers(2)
+        extent = rng.integers(1, array.shape - corner + 1) if seed % 3 else array.shape - corner
+        size, flip = rng.integers(1, (12, 70)), seed % 2 == 0
+        rows, columns = (
+            start + (2 * np.arange(count) + 1) * length // (2 * count)
+            for start, length, count in zip(corner, extent, size, strict=True)
+        )
+        picked = pictures_of(array).cropped(corner[None], extent[None])
+        picked = picked.resized(size[None], views.NEAREST).flipped(1, np.array([flip]))
+        assert np.array_equal(picked.value(0), array[rows][:, columns[:: -1 if flip else 1]])
+        assert np.array_equal(picked.values(), portable(picked.values))
+
+
 def test_colours_are_the_same_on_any_processor(portable):
     image = stoker.image
     steps = image.ColorJitter(0.5, 0.5, 0.5, 0.5), image.GaussianBlur(7), image.Normalize(0.4, 0.3)

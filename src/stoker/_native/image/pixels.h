@@ -46,6 +46,8 @@ typedef struct {
 
 /* `size` is the bytes of a pixel. Those that return int return 0 when memory runs out. */
 int pixels_render(const Plane *plane, const View *view, Target target, int64_t size);
+/* The same for a view that weighs nothing: each of its pixels is one of the plane's. */
+int pixels_pick(const Plane *plane, const View *view, Target target, int64_t size);
 int pixels_blur(const Plane *plane, Target target, int64_t size, double sigma, int64_t kernel_height,
                 int64_t kernel_width);
 void pixels_warp(const Plane *plane, const Affine *map, const Plane *target, int64_t size,
@@ -77,6 +79,11 @@ INLINE int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 INLINE int64_t larger(int64_t a, int64_t b) { return a > b ? a : b; }
 INLINE int64_t within(int64_t value, int64_t low, int64_t high) {
     return smaller(larger(value, low), high);
+}
+
+/* Where an output lies among the axis's `scaled` pixels. */
+INLINE int64_t place_of(const Axis *axis, int64_t output) {
+    return axis->first + (axis->flip & REVERSED ? axis->count - 1 - output : output);
 }
 
 #endif

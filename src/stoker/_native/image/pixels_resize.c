@@ -1,13 +1,9 @@
-/* Cropping, resizing, flipping and blurring. Resizing weighs pixels as Pillow does. */
+/* Resizing and blurring, which weigh pixels. Resizing does so as Pillow does. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "pixels_filter.h"
-
-INLINE int64_t place_of(const Axis *axis, int64_t output) {
-    return axis->first + (axis->flip & REVERSED ? axis->count - 1 - output : output);
-}
 
 INLINE double weight_at(double distance, int64_t filter) {
     double d = fabs(distance);
@@ -37,49 +33,11 @@ static int resize_taps(Taps *taps, const Axis *axis, int64_t origin, int64_t len
     return 1;
 }
 
-INLINE int64_t nearest_of(const Axis *axis, int64_t output, int64_t origin, int64_t length) {
-    int64_t at = place_of(axis, output);
-    if (axis->extent != axis->scaled)
-        at = ((2 * at + 1) * axis->extent - !!(axis->flip & REVERSED_FIRST)) / (2 * axis->scaled);
-    return within(axis->start + at - origin, 0, length - 1);
-}
-
-INLINE void pick_sized(uint8_t *restrict out, const uint8_t *in, const int32_t *columns,
-                       int64_t count, int64_t size) {
-#pragma GCC unroll 4
-    for (int64_t i = 0; i < count; i++) memcpy(out + i * size, in + columns[i] * size, size);
-}
-
-static int pick(const Plane *plane, const View *view, Target target, int64_t size) {
-    int64_t count = view->x.count, above = -1;
-    int32_t *columns = malloc(count * sizeof(int32_t));
-    if (!columns) return 0;
-    int in_a_run = 1;
-    for (int64_t i = 0; i < count; i++) {
-        columns[i] = (int32_t)nearest_of(&view->x, i, plane->left, plane->width);
-        in_a_run &= columns[i] == columns[0] + i;
-    }
-    for (int64_t y = 0; y < view->y.count; y++) {
-        int64_t row = nearest_of(&view->y, y, plane->top, plane->height);
-        const uint8_t *in = (const uint8_t *)plane->address + row * plane->stride;
-        uint8_t *out = (uint8_t *)target.address + y * target.stride;
-        if (in_a_run) memcpy(out, in + columns[0] * size, count * size);
-        else if (row == above) memcpy(out, out - target.stride, count * size);
-        else if (size == 1) pick_sized(out, in, columns, count, 1);
-        else if (size == 3) pick_sized(out, in, columns, count, 3);
-        else if (size == 8) pick_sized(out, in, columns, count, 8);
-        else pick_sized(out, in, columns, count, size);
-        above = row;
-    }
-    free(columns);
-    return 1;
-}
-
 int pixels_render(const Plane *plane, const View *view, Target target, int64_t size) {
     const Axis *y = &view->y, *x = &view->x;
     if (y->count == 0 || x->count == 0) return 1;
     if (x->filter <= NEAREST || (x->extent == x->scaled && y->extent == y->scaled))
-        return pick(plane, view, target, size);
+        return pixels_pick(plane, view, target, size);
     Taps down = {0}, across = {0};
     int done = resize_taps(&down, y, plane->top, plane->height, plane->shrink) &&
                resize_taps(&across, x, plane->left, plane->width, plane->shrink) &&
