@@ -1,7 +1,6 @@
 """This is a store of the zarr library over the files that Stoker hands to a format."""
 
 import asyncio
-import selectors
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import closing
 from pathlib import Path
@@ -65,13 +64,6 @@ class MappedStore(Store):
         return self.list_prefix("")
 
 
-class _LazySelector(selectors.PollSelector):
-    """This asks the kernel only when there is nothing to do, since asking gives the GIL away."""
-
-    def select(self, timeout: float | None = None) -> Any:
-        return [] if timeout == 0 else super().select(timeout)
-
-
 class _InlineLoop(asyncio.SelectorEventLoop):
     """This loop runs at once what is meant for another thread, so that nobody waits for it."""
 
@@ -89,7 +81,7 @@ def read_here(array: Any, rows: Any) -> Any:
     """
     if asyncio._get_running_loop():  # as in a notebook, where no second loop can run
         return array[rows]
-    with closing(_InlineLoop(_LazySelector())) as loop:
+    with closing(_InlineLoop()) as loop:
         try:
             return loop.run_until_complete(_selected(array.async_array, rows))
         finally:
