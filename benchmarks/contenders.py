@@ -23,6 +23,9 @@ WARM_UP = 1.0
 _RESUMING_S = 0.3  # for a stopped process to fill the processor's caches again
 _LONGEST_TURN_S = 1200
 _ENDING_S = 20
+# The kernel ends a stopped group of the same session once its parent has gone. `preexec_fn` also
+# runs the fork hooks of the libraries that wrote the data, and some of them warn.
+_OWN_GROUP = {"process_group": 0} if sys.version_info >= (3, 11) else {"preexec_fn": os.setpgrp}
 
 
 class Failed(Exception):
@@ -115,8 +118,7 @@ class Contender:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._output,
-            # The kernel ends a stopped group of the same session once its parent has gone.
-            preexec_fn=os.setpgrp,
+            **_OWN_GROUP,
         )
         return self._process
 

@@ -24,8 +24,8 @@ def with_stoker(options: dict[str, Any] | None = None, torch_first: bool = False
 def run(bench: Bench) -> None:
     for title, bound in [("two workers", False), ("two workers, under OMP_PROC_BIND=true", True)]:
         env = {"OMP_PROC_BIND": "true"} if bound else {}
-        found = bench.compare(
-            one=Run(with_stoker, {"num_workers": 1}, bound, env=env),
-            two=Run(with_stoker, {"num_workers": 2}, bound, env=env),
+        found = bench.alternate(
+            one=Run(with_stoker, {"num_workers": 1}, bound, env=env, stays=True),
+            two=Run(with_stoker, {"num_workers": 2}, bound, env=env, stays=True),
         )
         bench.report_rates(f"scaling, {title}", found, "two", "one", at_least=1.8)
