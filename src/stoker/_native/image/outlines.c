@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "../numbers.h"
+
 #define EDGE 2
 #define FINER 5
 
@@ -13,9 +15,6 @@ typedef struct {
     int64_t top, bottom, left, right; /* the marked area, within the window */
 } Marks;
 
-static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
-static int64_t most(int64_t a, int64_t b) { return a > b ? a : b; }
-
 static Marks no_marks(const Window *window) {
     return (Marks){window, window->height, 0, window->width, 0};
 }
@@ -23,15 +22,15 @@ static Marks no_marks(const Window *window) {
 /* Switches the column `x`, which lies within the window, from the row `y` on. */
 static void mark(Marks *marks, int64_t x, int64_t y) {
     const Window *window = marks->window;
-    x -= window->left, y = most(y - window->top, 0);
+    x -= window->left, y = larger(y - window->top, 0);
     if (y < window->height) ((uint8_t *)window->address)[y * window->stride + x] ^= EDGE;
-    marks->top = least(marks->top, y), marks->bottom = most(marks->bottom, y + 1);
-    marks->left = least(marks->left, x), marks->right = most(marks->right, x + 1);
+    marks->top = smaller(marks->top, y), marks->bottom = larger(marks->bottom, y + 1);
+    marks->left = smaller(marks->left, x), marks->right = larger(marks->right, x + 1);
 }
 
 static void fill(Marks marks) {
     const Window *window = marks.window;
-    int64_t bottom = least(marks.bottom, window->height);
+    int64_t bottom = smaller(marks.bottom, window->height);
     for (int64_t y = marks.top; y < bottom; y++) {
         uint8_t *restrict row = (uint8_t *)window->address + y * window->stride;
         if (y + 1 < bottom) {
@@ -58,7 +57,7 @@ static int64_t crossing(int64_t x0, int64_t y0, int64_t x1, int64_t y1, int64_t 
     int64_t across = x1 - x0, down = llabs(y1 - y0);
     if (across >= down) {
         double slope = (double)(y1 - y0) / across;
-        return least(along(y0, slope, x - x0), along(y0, slope, x - x0 + 1));
+        return smaller(along(y0, slope, x - x0), along(y0, slope, x - x0 + 1));
     }
     int falls = y0 < y1;
     double slope = (double)(falls ? across : -across) / down;
@@ -68,7 +67,7 @@ static int64_t crossing(int64_t x0, int64_t y0, int64_t x1, int64_t y1, int64_t 
         if ((along(falls ? x0 : x1, slope, middle) <= x) == falls) before = middle;
         else after = middle;
     }
-    return least(y0, y1) + before;
+    return smaller(y0, y1) + before;
 }
 
 static void mark_line(Marks *marks, const Outline *outline, int64_t from, int64_t to) {
@@ -79,7 +78,7 @@ static void mark_line(Marks *marks, const Outline *outline, int64_t from, int64_
     int64_t x0 = number_at(outline, 2 * from), y0 = number_at(outline, 2 * from + 1);
     int64_t x1 = number_at(outline, 2 * to), y1 = number_at(outline, 2 * to + 1);
     int64_t left = marks->window->left, right = left + marks->window->width;
-    for (int64_t column = most((x0 + 2) / FINER, left); column < right; column++) {
+    for (int64_t column = larger((x0 + 2) / FINER, left); column < right; column++) {
         int64_t middle = FINER * column + 2;
         if (middle >= x1) break;
         mark(marks, column, (crossing(x0, y0, x1, y1, middle) + 2) / FINER);
@@ -122,8 +121,8 @@ static int draw_runs(const Outline *outline, const Window *window) {
         if (run < 0 || run > area - done) return 0;
         earlier[count % 2] = run;
         if (count % 2 == 0 || run == 0) continue;
-        int64_t last = least((done + run - 1) / height, window->left + window->width - 1);
-        for (int64_t column = most(done / height, window->left); column <= last; column++) {
+        int64_t last = smaller((done + run - 1) / height, window->left + window->width - 1);
+        for (int64_t column = larger(done / height, window->left); column <= last; column++) {
             mark(&marks, column, done - column * height);
             mark(&marks, column, done + run - column * height);
         }

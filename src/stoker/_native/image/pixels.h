@@ -4,6 +4,8 @@
 
 #include <stdint.h>
 
+#include "../numbers.h"
+
 enum { AS_IS, NEAREST, BILINEAR, BICUBIC };
 enum { REVERSED = 1, REVERSED_FIRST = 2 };
 
@@ -65,8 +67,6 @@ void pixels_normalize(float *out, const uint8_t *pixels, int64_t count, int64_t 
 enum { PORTABLE, AVX2, AVX512 };
 extern int pixels_wide;
 
-#define INLINE static inline __attribute__((always_inline))
-
 #ifdef __x86_64__
 #define WIDE __attribute__((target("avx2")))
 #define WIDEST __attribute__((target("avx2,avx512f,avx512bw,avx512vl,avx512vbmi")))
@@ -74,12 +74,6 @@ extern int pixels_wide;
 #define WIDE
 #define WIDEST
 #endif
-
-INLINE int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
-INLINE int64_t larger(int64_t a, int64_t b) { return a > b ? a : b; }
-INLINE int64_t within(int64_t value, int64_t low, int64_t high) {
-    return smaller(larger(value, low), high);
-}
 
 /* Where an output lies among the axis's `scaled` pixels. */
 INLINE int64_t place_of(const Axis *axis, int64_t output) {

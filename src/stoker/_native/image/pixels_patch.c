@@ -10,20 +10,12 @@ void pixels_fill(const Plane *plane, int64_t size, const uint8_t *pixel) {
         memcpy(first + y * plane->stride, first, plane->width * size);
 }
 
-/* SplitMix64, as in core/seeds.py. */
-INLINE uint64_t next_bits(uint64_t *state) {
-    uint64_t x = *state += 0x9E3779B97F4A7C15;
-    x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9;
-    x = (x ^ x >> 27) * 0x94D049BB133111EB;
-    return x ^ x >> 31;
-}
-
 void pixels_fill_with_noise(const Plane *plane, int64_t size, uint64_t seed, const float *quantiles) {
     int64_t count = plane->width * size / sizeof(float);
     for (int64_t y = 0; y < plane->height; y++) {
         float *out = (float *)(plane->address + y * plane->stride);
         for (int64_t at = 0; at < count; at += 4) {
-            uint64_t bits = next_bits(&seed);
+            uint64_t bits = next_random(&seed);
             for (int64_t i = at; i < smaller(at + 4, count); i++, bits >>= 16)
                 out[i] = quantiles[bits % QUANTILES];
         }

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { UNFILTERED, SUB, UP, AVERAGE, PAETH };
+#include "../numbers.h"
 
-#define INLINE static inline __attribute__((always_inline))
+enum { UNFILTERED, SUB, UP, AVERAGE, PAETH };
 
 INLINE int paeth(int left, int up, int corner) {
     int from_left = abs(up - corner), from_up = abs(left - corner);

@@ -7,6 +7,8 @@
 
 #include <stdint.h>
 
+#include "../numbers.h"
+
 #define PLAN_LARGEST (INT64_C(1) << 62)
 
 /* Where each position goes under the permutation of [0, size) that `seed` chooses. */
@@ -78,16 +80,8 @@ int64_t plan_bucket_ends(int64_t *ends, const uint16_t *keys, int64_t count, int
 int64_t plan_pack(int64_t *order, int64_t *ends, const int64_t *lengths, int64_t count,
                   int64_t length, int shuffle, uint64_t seed);
 
-/* SplitMix64: the next number of the stream that `state` stands in. */
-static inline uint64_t plan_random(uint64_t *state) {
-    uint64_t x = *state += 0x9E3779B97F4A7C15u;
-    x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9u;
-    x = (x ^ (x >> 27)) * 0x94D049BB133111EBu;
-    return x ^ (x >> 31);
-}
-
 static inline int64_t plan_random_below(uint64_t *state, int64_t limit) {
-    return (int64_t)(((unsigned __int128)plan_random(state) * (uint64_t)limit) >> 64);
+    return (int64_t)(((unsigned __int128)next_random(state) * (uint64_t)limit) >> 64);
 }
 
 /* Fills `out` with a uniform permutation of [0, count), by Fisher and Yates's method. */

@@ -4,8 +4,6 @@
 
 #include "plan.h"
 
-static inline int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
-
 static inline int64_t room_at(int64_t key, int64_t budget, int64_t size) {
     return smaller(budget / (key > 1 ? key : 1), size);
 }

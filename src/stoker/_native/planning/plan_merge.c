@@ -16,7 +16,7 @@ static inline Turn turn_at(PlanMerge merge, int64_t number, int64_t draw) {
     int64_t place = rest / light, size = place + (total - rest + light - 1) / light;
     int64_t chosen = size / 2;
     if (merge.shuffled) {
-        uint64_t of_fork = merge.seed + number, state = plan_random(&of_fork) + run;
+        uint64_t of_fork = merge.seed + number, state = next_random(&of_fork) + run;
         chosen = plan_random_below(&state, size);
     }
     return (Turn){run + (place > chosen), place == chosen};

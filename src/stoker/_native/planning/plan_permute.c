@@ -125,7 +125,7 @@ AVX2 static void walk_avx2(int64_t *out, const int64_t *positions, int64_t count
 void plan_permute(int64_t *out, const int64_t *positions, int64_t count, int64_t size,
                   uint64_t seed) {
     /* Hashed first, or seeds one stride apart would share their stream. */
-    uint64_t state = plan_random(&seed) + (uint64_t)size;
+    uint64_t state = next_random(&seed) + (uint64_t)size;
     if (size <= SMALL) {
         int64_t table[SMALL];
         plan_shuffled(table, size, &state);
@@ -134,7 +134,7 @@ void plan_permute(int64_t *out, const int64_t *positions, int64_t count, int64_t
     }
     Network network = {.bits = (64 - __builtin_clzll((uint64_t)size - 1)) / 2};
     network.height = (uint32_t)((size - 1) >> network.bits) + 1;
-    for (int i = 0; i < 2 * ROUNDS; i++) network.keys[i] = plan_random(&state);
+    for (int i = 0; i < 2 * ROUNDS; i++) network.keys[i] = next_random(&state);
 #ifdef __x86_64__
     if (__builtin_cpu_supports("avx2")) {
         walk_avx2(out, positions, count, size, network);
