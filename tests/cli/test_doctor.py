@@ -1,7 +1,12 @@
 import json
+import re
+from collections import defaultdict
+from contextlib import suppress
+from importlib import metadata
 
 import pytest
 from click.testing import CliRunner
+from packaging.requirements import Requirement
 
 from stoker.cli.doctor import command
 from stoker.delivery.selftest import SelfTest
@@ -28,6 +33,19 @@ def test_this_machine(cache_folder):
     assert result.exit_code == 0, result.output
     for words in ("cpus", "binding", "quota", "memory", "jpeg", "frameworks", str(cache_folder)):
         assert words in result.stdout
+
+
+def test_a_library_of_every_extra_is_listed_with_its_version():
+    found = checks()
+    listed = f"{found['frameworks']['value']}, {found['extras']['value']}".split(", ")
+    installed = defaultdict(set)
+    for requirement in map(Requirement, metadata.requires("stoker")):
+        extra = re.search(r'extra == "(\w+)"', str(requirement.marker))
+        if extra and requirement.name != "stoker":
+            with suppress(metadata.PackageNotFoundError):
+                installed[extra[1]].add(f"{requirement.name} {metadata.version(requirement.name)}")
+    assert "video" in installed
+    assert not [extra for extra, own in installed.items() if own.isdisjoint(listed)]
 
 
 def test_a_machine_without_limits(machine):

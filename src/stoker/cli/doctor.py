@@ -39,7 +39,8 @@ def command(as_json: bool, strict: bool) -> None:
 
 def _show(check: Check) -> None:
     status = click.style(f"{check.status:<8}", fg=_COLOURS[check.status])
-    click.echo(f"{status} {check.name:<14} {check.value}")
+    indent = " " * 24
+    lines = textwrap.wrap(check.value, 72, break_long_words=False, break_on_hyphens=False)
+    click.echo(f"{status} {check.name:<14} " + f"\n{indent}".join(lines))
     if check.fix:
-        indent = " " * 24
         click.echo(textwrap.indent(textwrap.fill(f"Fix: {check.fix}", 72), indent))

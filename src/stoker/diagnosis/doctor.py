@@ -21,7 +21,11 @@ from stoker.host.system import name_cpus
 from stoker.index.cache import cache_folder
 
 _FRAMEWORKS = ("torch", "jax", "paddlepaddle", "paddlepaddle-gpu")
-_EXTRAS = ("pyarrow", "soundfile", "obstore", "msgpack", "ray")
+_EXTRAS = (
+    *("pyarrow", "zarr", "pylance", "array-record", "deltalake", "msgpack"),
+    *("soundfile", "soxr", "av", "tokenizers", "tiktoken"),
+    *("obstore", "huggingface_hub", "transformers", "accelerate", "ray", "returnn"),
+)
 _LITTLE_MEMORY = 2 << 30
 _FEW_DESCRIPTORS = 1024
 

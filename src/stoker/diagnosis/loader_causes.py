@@ -12,13 +12,13 @@ _FIXES = {
         "stoker.image transform or with Batches.map on whole batches."
     ),
     DECODE: (
-        "Decode once with stoker.cache, or store the data smaller. Put stoker.image crops before "
-        "Python functions, so that only the crop of a JPEG is decoded; stoker doctor shows "
-        "whether that fast path is there."
+        "Decode once with stoker.cache, or store the data smaller, and sound at the rate that you "
+        "train on. Put stoker.image crops before Python functions, so that only the crop of a JPEG "
+        "is decoded; stoker doctor shows whether that fast path is there."
     ),
     TRANSFORM: (
-        "Crop or resize first, so that the other transforms see fewer pixels, and run those that "
-        "are not random once with stoker.cache."
+        "Run those that are not random, such as Tokenize, LogMel or Resize, once with "
+        "stoker.cache. Crop or resize first, so that the others have less to work on."
     ),
     READ: (
         'Read only the fields you need, with select. For compressed data pass shuffle="blocks", '
