@@ -9,7 +9,10 @@ _MANY_TURNS = 8
 
 
 class Figure(float):
-    """The median of some turns. A quotient of two has the quotients of their turns."""
+    """The median of some turns. A quotient of two has the quotients of their turns.
+
+    With many turns, its value is the median of those quotients, in which a machine's drift cancels.
+    """
 
     turns: list[float]
 
@@ -23,6 +26,8 @@ class Figure(float):
         below = other.turns if isinstance(other, Figure) else [other]
         if len(below) == len(self.turns):
             turns = [a / b for a, b in zip(self.turns, below, strict=True)]
+            if len(turns) >= _MANY_TURNS:
+                return Figure(turns)
         else:
             turns = [a / b for a in self.turns for b in below]
         return Figure(turns, float(self) / float(other))

@@ -33,7 +33,12 @@ JOBS = [
         "; RETURNN takes from 135 to 316 s",
     ),
     Job("padded batches of those pairs", "pairs/s", ["pairs, rate at 4M"]),
-    Job("windows of 2,049 tokens", "windows/s", ["tokens, against a NumPy script"]),
+    Job(
+        "windows of 2,049 tokens",
+        "windows/s",
+        ["tokens, against a NumPy script"],
+        "; runs vary from 5 to 10 times",
+    ),
     Job("tokenising text to disk", "documents/s", ["prose, against the script"]),
     Job("JPEG photos, cropped and flipped", "images/s", ["photos"]),
     Job("the same with RandAugment and MixUp", "images/s", ["recipe", "recipe, against DALI"]),

@@ -29,6 +29,11 @@ def test_a_quotient_has_the_range_of_its_turns():
     assert spread(Figure([100, 110, 105])) is None
 
 
+def test_a_quotient_of_many_turns_is_not_moved_by_a_machine_that_changes_its_speed():
+    one, two = [10] * 5 + [20] * 4, [20] * 4 + [40] * 5
+    assert Figure(two) / Figure(one) == 2
+
+
 def test_the_fastest_form_counts_and_a_slow_one_drops_out(bench):
     forms = {"slow": claims(Peer, 1), "fast": claims(Peer, 8)}
     found = bench.compare(Stoker=claims(Run, 4), other=forms)

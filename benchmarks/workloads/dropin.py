@@ -50,7 +50,7 @@ def run(bench: Bench) -> None:
         ("photos", [of_photos, folder], WARM_UP, 1),
         ("forkserver epochs", [short_epochs], WARM_UP, 1),
     ):
-        found = bench.compare(
+        found = bench.alternate(
             Stoker=Run(*call, True, stays=True, warm_up=warm_up),
             DataLoader=Peer(*call, False, warm_up=warm_up),
         )
