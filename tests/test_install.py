@@ -36,7 +36,12 @@ def test_demo_runs_and_the_advice_for_a_missing_extra_works(version, origin, ori
         pytest.skip(f"no python{version} on the PATH")
     run(python, "-m", "venv", tmp_path / "env")
     pip, stoker = tmp_path / "env/bin/pip", tmp_path / "env/bin/stoker"
-    run(pip, "install", origins[origin], cwd=tmp_path)
+    source = origins[origin]
+    if origin == "wheel" and (version == "3.10") != (sys.version_info < (3, 11)):
+        # One wheel serves every Python from 3.11 on, and 3.10 needs its own.
+        run(pip, "wheel", "--no-deps", origins["sdist"], cwd=tmp_path)
+        (source,) = tmp_path.glob("stoker-*.whl")
+    run(pip, "install", source, cwd=tmp_path)
 
     demo = run(stoker, "demo", "--rows", "20000", "--json", cwd=tmp_path)
     assert json.loads(demo.stdout)["rows"] == 20_000
