@@ -102,8 +102,9 @@ def mds_shard(path, encodings, rows, sizes=None):
 
 def write_with(library, folder):
     """Write the files of written/ anew, with the release of the library that is installed."""
-    if find_spec(library) is None:
-        pytest.skip(f"{library} is not installed")
+    for needed in [library, "tensorflow_datasets"] if library == "tensorflow" else [library]:
+        if find_spec(needed) is None:
+            pytest.skip(f"{needed} is not installed")
     command = [sys.executable, "-m", "tests.formats.records.written.make", library, folder]
     subprocess.run(
         command, check=True, capture_output=True, env=os.environ | {"HF_HUB_OFFLINE": "1"}
