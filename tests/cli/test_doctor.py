@@ -43,7 +43,8 @@ def test_a_library_of_every_extra_is_listed_with_its_version():
         extra = re.search(r'extra == "(\w+)"', str(requirement.marker))
         if extra and requirement.name != "stoker":
             with suppress(metadata.PackageNotFoundError):
-                installed[extra[1]].add(f"{requirement.name} {metadata.version(requirement.name)}")
+                version = metadata.version(requirement.name)
+                installed[extra[1]].add(f"{requirement.name} {version}")
     assert "video" in installed
     assert not [extra for extra, own in installed.items() if own.isdisjoint(listed)]
 

@@ -143,7 +143,7 @@ def test_data_without_rows():
 def test_splits_that_fail_together_point_to_split():
     table("d/train.parquet", 1)
     pq.write_table(pa.table({"n": ["one"]}), Path("d/test.parquet"))
-    assert "one of the splits 'train', 'test'" in run("inspect", "d", status=1).output
+    assert "one of the splits 'train', 'test'" in run("inspect", "d", status=1).stderr
     run("pack", "d", "--split", "test", "-o", "test.h5")
     assert inspected("test.h5")["fields"]["n"]["type"] == "str"
 
